@@ -76,15 +76,27 @@ def family_builds(
     family: Family, platform: str, matrix: Matrix, within: SpecifierSet | None = None
 ) -> list[Build]:
     """Return the builds of a family that can still be downloaded, of all releases or of some."""
+    listed = family_releases(family, platform, matrix, within)
+    return [build for name, release in listed for build in offered(name, release, platform, matrix)]
+
+
+def family_releases(
+    family: Family, platform: str, matrix: Matrix, within: SpecifierSet | None = None
+) -> list[tuple[str, Version]]:
+    """Return each listed release of a family, with the name of its distribution."""
     releases = public(within) if within else None
     return [
-        build
+        (name, release)
         for name in matrix.distributions(family)
         for release in releases_on(name, platform, matrix)
         if not releases or admits(releases, release)
-        for build in release_builds(name, release, platform, matrix)
-        if build.wheel and not build.wheel.yanked
     ]
+
+
+def offered(package: str, release: Version, platform: str, matrix: Matrix) -> list[Build]:
+    """Return the builds of one release that can still be downloaded."""
+    builds = release_builds(package, release, platform, matrix)
+    return [build for build in builds if build.wheel and not build.wheel.yanked]
 
 
 def _variants(row: WheelRow, family: Family, matrix: Matrix) -> list[str | None]:

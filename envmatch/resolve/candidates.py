@@ -1,12 +1,13 @@
 """Which builds of a family could meet a demand on this machine, and in which order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from msgspec.structs import replace
+from packaging.version import Version
 
 from envmatch.matrix import Matrix
-from envmatch.matrix.builds import family_builds
+from envmatch.matrix.builds import family_releases, offered
 from envmatch.matrix.installed import installed
 from envmatch.matrix.jetson import jetson_builds, on_jetson
 from envmatch.model.accelerator import Accelerator
@@ -32,6 +33,9 @@ class Candidates:
         self.supplies = Supplies(snapshot, matrix)
         self.installed = cache(self._usable_installed)
         self._available = cache(self._admitted)
+        self._releases = cache(self._admitted_releases)
+        self._of_release = cache(self._admitted_wheels)
+        self._native = native_cuda(snapshot, matrix)
         # The chooser remembers its verdicts by a build's identity.
         self._completed: dict[tuple[int, frozenset[str]], Build] = {}
 
@@ -65,10 +69,9 @@ class Candidates:
                 demand = replace(demand, specifier=demand.specifier & build.base.releases)
         return demand
 
-    def _ordered(self, demand: Demand, chosen: Sequence[Build]) -> list[Build]:
+    def _ordered(self, demand: Demand, chosen: Sequence[Build]) -> Iterable[Build]:
         family, snapshot = demand.family, self.snapshot
-        builds, installed = self._available(demand), self.installed(family)
-        base = of_family(family.extends, chosen)
+        installed, base = self.installed(family), of_family(family.extends, chosen)
         # A compiled package was made beside PyPI's builds, which were also measured.
         for_others = not demand.asked and any(
             not is_kept(build) and depends_on(build, family, self.matrix)
@@ -77,46 +80,71 @@ class Candidates:
             and (build.cuda or build.family in self.matrix.families or self.request.pypi_first)
         )
         if family.follows and base:
+            builds = self._available(demand)
             demand = replace(demand, asked=False) if self.is_left_alone(base) else demand
             return following(builds, base, demand, installed, for_others)
         if family.runs_on_toolkit and snapshot.gpus and demand.name not in family.names:
+            builds = self._available(demand)
             return self.supplies.candidates(builds, demand, installed, provider_among(chosen))
         keeps = installed and (installed.cuda or not family.serves_without_gpu)
         if (
             installed
             and keeps
-            and (family.variant_index or installed in builds)
             and not snapshot.gpus
             and not snapshot.wants_foreign_builds
             and not self.request.cpu
+            and (family.variant_index or installed in self._available(demand))
         ):
             # This may be a login node, where the build for the other nodes must stay.
             return [installed]
+        return self._best_first(demand, chosen, pypi_first=for_others and not installed)
+
+    def _best_first(
+        self, demand: Demand, chosen: Sequence[Build], pypi_first: bool
+    ) -> Iterator[Build]:
+        """Yield the builds by release and variant, and those with a drawback after all others."""
+
+        def drawbacks(build: Build) -> tuple[bool, ...]:
+            return (
+                build.is_cpu and bool(self.snapshot.gpus) and self._wants_gpu_code(build),
+                build.on_own_index,
+                pypi_first and not build.on_pypi,
+            )
+
+        # Where nothing is installed the newest comes first, so the others are seldom made at all.
+        batches = (
+            [self._available(demand)]
+            if self.installed(demand.family)
+            else (self._of_release(demand, release) for release in self._releases(demand))
+        )
+        put_off = []
+        for batch in batches:
+            builds = self._in_order(batch, demand, chosen)
+            for build in sorted(builds, key=self.is_left_alone, reverse=True):
+                if self.is_left_alone(build) or not any(drawbacks(build)):
+                    yield build
+                else:
+                    put_off.append(build)
+        # A stable sort keeps the order among equals.
+        yield from sorted(put_off, key=drawbacks)
+
+    def _in_order(
+        self, builds: list[Build], demand: Demand, chosen: Sequence[Build]
+    ) -> list[Build]:
+        """Return those that may stand beside the chosen builds, by release and variant."""
+        installed, base = self.installed(demand.family), of_family(demand.family.extends, chosen)
         if not demand.asked and not self.request.any_index:
             builds = [build for build in builds if build.jetpack or not build.on_own_index]
         if base:
             builds = [b for b in builds if made_for(b, base.release) or b is installed]
         others = (b for b in chosen if b.cuda and b.family.gpu_code != "optional")
-        major = next((b.cuda.major for b in others if b.cuda), self.demands.cuda_major)
-        near = installed.release if installed and not demand.asked else None
-        native = native_cuda(snapshot, self.matrix)
-        ordered = by_release_and_variant(
+        return by_release_and_variant(
             self._of_the_right_kind(builds, demand),
-            near,
-            major,
-            native,
+            installed.release if installed and not demand.asked else None,
+            next((b.cuda.major for b in others if b.cuda), self.demands.cuda_major),
+            self._native,
             base.cuda if base else None,
             self.matrix,
-        )
-        # A stable sort keeps that order among equals.
-        return sorted(
-            ordered,
-            key=lambda build: (
-                not self.is_left_alone(build),
-                build.is_cpu and bool(snapshot.gpus) and self._wants_gpu_code(build),
-                build.on_own_index,
-                for_others and near is None and not build.on_pypi,
-            ),
         )
 
     def is_left_alone(self, build: Build) -> bool:
@@ -166,22 +194,31 @@ class Candidates:
 
     def _admitted(self, demand: Demand) -> list[Build]:
         """Return the installed build and every wheel for this platform that a demand admits."""
+        installed = self.installed(demand.family)
+        kept = [installed] if installed and _meets(installed, demand) else []
+        return kept + [b for each in self._releases(demand) for b in self._of_release(demand, each)]
+
+    def _admitted_releases(self, demand: Demand) -> list[Version]:
+        """Return the releases in which a demand may find a wheel, the newest first."""
         family, platform = demand.family, self.snapshot.host.platform
+        listed = family_releases(family, platform, self.matrix, demand.specifier)
+        for_jetson = (build.release for build in jetson_builds(family, self.snapshot, self.matrix))
+        return sorted({*(release for _, release in listed), *for_jetson}, reverse=True)
+
+    def _admitted_wheels(self, demand: Demand, release: Version) -> list[Build]:
+        family, platform = demand.family, self.snapshot.host.platform
+        names = self.matrix.distributions(family)
+        listed = [b for name in names for b in offered(name, release, platform, self.matrix)]
         wheels = [
-            *_for_this_maker(
-                family_builds(family, platform, self.matrix, demand.specifier),
-                demand,
-                self.snapshot,
-            ),
-            *jetson_builds(family, self.snapshot, self.matrix),
+            *_for_this_maker(listed, demand, self.snapshot),
+            *(b for b in jetson_builds(family, self.snapshot, self.matrix) if b.release == release),
         ]
-        builds = [*filter(None, [self.installed(family)]), *wheels]
-        return [
-            build
-            for build in builds
-            if demand.name in (family.name, build.name)
-            and (not demand.specifier or admits(demand.specifier, build.version))
-        ]
+        return [build for build in wheels if _meets(build, demand)]
+
+
+def _meets(build: Build, demand: Demand) -> bool:
+    is_named = demand.name in (demand.family.name, build.name)
+    return is_named and (not demand.specifier or admits(demand.specifier, build.version))
 
 
 def _for_this_maker(builds: list[Build], demand: Demand, snapshot: Snapshot) -> list[Build]:
