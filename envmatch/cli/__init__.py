@@ -36,7 +36,7 @@ PIPE_CLOSED = 141
 
 
 def build_parser(only: str | None = None) -> argparse.ArgumentParser:
-    """With `only`, the other commands are listed but not imported."""
+    """With `only`, no other command is imported. They are listed if it names none."""
     parser = argparse.ArgumentParser(
         prog="envmatch",
         description="Find out why a GPU does not work in Python, and which packages would.",
@@ -45,7 +45,7 @@ def build_parser(only: str | None = None) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"envmatch {__version__}")
-    add_commands(parser, COMMANDS, only=only)
+    add_commands(parser, {only: COMMANDS[only]} if only in COMMANDS else COMMANDS, only=only)
     return parser
 
 

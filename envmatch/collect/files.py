@@ -12,6 +12,15 @@ def text_of(path: Path) -> str:
         return ""
 
 
+def bytes_of(path: Path | str) -> bytes:
+    """Empty where the file is absent or unreadable."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
 def text_or_why(path: Path, fact: str, unknown: dict[str, str]) -> str:
     """Like `text_of`, but a file that exists and cannot be read is noted under `fact`."""
     try:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from envmatch.collect.environment.compiled import with_compiled_code
 from envmatch.collect.environment.dependents import read_dependents
 from envmatch.collect.environment.distributions import Listing, list_distributions
 from envmatch.collect.environment.dll_search import read_dll_search
@@ -62,7 +61,11 @@ def collect(
         )
         ldconfig = start_ldconfig(root, timeout)
         candidates = start_toolkits(root, timeout)
+        # Until the interpreter answers, there is time for whatever does not need it.
+        from envmatch.collect.environment.compiled import with_compiled_code
+
         meanwhile()
+        search = read_search_path(ldconfig, os.environ, root)
 
         interpreter = read_interpreter(executable, asked.outcome())
         snapshot, listing = _environment(interpreter, matrix, root)
@@ -72,7 +75,6 @@ def collect(
         has_nvcc = any(candidate.nvcc for candidate in candidates)
         compiler = start_compiler(windows, timeout, unknown) if has_nvcc else None
         dlls = read_dll_search(interpreter, os.environ) if windows else None
-        search = read_search_path(ldconfig, os.environ, root)
         snapshot = with_compiled_code(
             snapshot, listing, interpreter, search, dlls, matrix, deep, unknown
         )

@@ -45,8 +45,9 @@ def read_preloading(source: str) -> Preloading:
 def preloaded(patterns: _PATTERNS, path: Sequence[str], cuda_major: int | None) -> Iterator[str]:
     for wheel, pattern in patterns:
         folders = (f"nvidia/{wheel}", f"nvidia/cu{cuda_major}", wheel)
-        places = (os.path.join(glob.escape(p), f, "lib", pattern) for p in path for f in folders)
-        if found := next((file for place in places for file in glob.glob(place)), None):
+        places = filter(os.path.isdir, (f"{entry}/{f}/lib" for entry in path for f in folders))
+        files = (f"{p}/{name}" for p in places for name in glob.glob(pattern, root_dir=p))
+        if found := next(files, None):
             yield found
 
 

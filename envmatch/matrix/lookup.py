@@ -69,6 +69,7 @@ _ASKED_OFTEN = (
     "required_by",
     "runtime",
     "shared_folder",
+    "stated",
     "system_needed",
 )
 

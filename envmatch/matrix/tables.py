@@ -61,8 +61,10 @@ class Tables:
     def digest(self) -> str:
         digest = hashlib.sha256()
         for name, text in sorted([*self.texts.items(), *self.family_texts.items()]):
-            # Git may have changed the line endings.
-            digest.update(f"{name}\0{text}\0".replace("\r\n", "\n").encode())
+            # Git may have changed the line endings. One letter is found much sooner than two.
+            for part in (name, text.replace("\r\n", "\n") if "\r" in text else text):
+                digest.update(part.encode())
+                digest.update(b"\0")
         if self.overlay and self.overlay.tables:
             digest.update(msgspec.json.encode(self.overlay.tables))
         return digest.hexdigest()

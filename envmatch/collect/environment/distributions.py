@@ -58,27 +58,27 @@ def infos_in(folder: str) -> Iterator[tuple[str, str]]:
             yield canonicalize_name(match[1]), os.path.join(folder, entry)
 
 
-def read_metadata(info: Path, field: str) -> list[str]:
-    """Return the values of a field. Importing the e-mail parser would cost a tenth of a run."""
+def read_metadata(info: Path, *fields: str) -> list[list[str]]:
+    """Return each field's values. Importing the e-mail parser would cost a tenth of a run."""
     text = text_of(info / "METADATA") or text_of(info / "PKG-INFO") or text_of(info)
     # The description can be a hundred times as long as the rest.
     headers = text.partition("\n\n")[0]
-    return [value.strip() for value in re.findall(rf"(?im)^{field}:(.*(?:\n[ \t].*)*)", headers)]
+    found = re.findall(r"(?m)^([\w-]+):(.*(?:\n[ \t].*)*)", headers)
+    return [[value.strip() for key, value in found if key.lower() == f.lower()] for f in fields]
 
 
 def read_distribution(name: str, info: Path) -> Package | None:
     # An install that was cut short may have made the folder, and not yet written into it.
     named = info.stem.partition("-")[2] if _lacks_metadata(info) else ""
-    version = parse_version([*read_metadata(info, "Version"), named][0])
+    versions, declared = read_metadata(info, "Version", "Requires-Dist")
+    version = parse_version([*versions, named][0])
     if version is None:
         return None
     # An egg lists its extras, each in a section, after what it always requires.
     of_egg = (
         "" if info.suffix == ".dist-info" else text_of(info / "requires.txt").partition("\n[")[0]
     )
-    requires = read_metadata(info, "Requires-Dist") or [
-        r for r in of_egg.split("\n") if r[:1].isalpha()
-    ]
+    requires = declared or [r for r in of_egg.split("\n") if r[:1].isalpha()]
     installer = text_of(info / "INSTALLER").strip()
     return Package(
         name=name,

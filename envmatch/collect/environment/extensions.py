@@ -22,7 +22,7 @@ from envmatch.collect.environment.distributions import (
 from envmatch.collect.environment.dll_search import DllSearch
 from envmatch.collect.environment.dynamic_linker import Loaded, Loader
 from envmatch.collect.environment.library_paths import library_paths
-from envmatch.collect.files import names_in
+from envmatch.collect.files import bytes_of, names_in
 from envmatch.matrix import Matrix
 from envmatch.matrix.builds import CPU
 from envmatch.model.family import Family
@@ -215,11 +215,8 @@ def _shows_gpu_code(info: Path) -> bool:
 
 def _may_have_libraries(info: str) -> bool:
     """This runs for every installed package, so it parses nothing."""
-    try:
-        with open(os.path.join(info, "RECORD"), "rb", buffering=0) as file:
-            return _NAMES_A_LIBRARY.search(file.readall()) is not None
-    except OSError:
-        return not info.endswith(".dist-info")
+    record = bytes_of(os.path.join(info, "RECORD"))
+    return bool(_NAMES_A_LIBRARY.search(record)) if record else not info.endswith(".dist-info")
 
 
 def _is_likely(package: Package, paths: Sequence[str], matrix: Matrix) -> bool:

@@ -51,14 +51,15 @@ def loads_after_import(
 ) -> tuple[Load, ...]:
     """Describe what a loader holds after importing a package whose libraries lie in `folder`."""
     cuda = cuda_library_names(matrix)
-    own = {**_in_wheels(snapshot), **{name: str(folder / name) for name in names_in(folder)}}
+    own = _in_wheels(snapshot) | {name: os.path.join(folder, name) for name in names_in(folder)}
     suspects = _not_as_pinned(package, snapshot, matrix)
     loads = {name: Load(name=name, needed_by=asker.name) for name, asker in reversed(missing)}
+    real_folder = os.path.realpath(folder)
     for name, loaded in loader.loaded.items():
         if name == loaded.name and loader.follows(name):
             asker = None if loaded.parent in (None, loader.program) else loaded.parent
             # A build may bundle a runtime under another file name, and require the wheel too.
-            bundled = Path(loaded.path).resolve().parent == folder.resolve()
+            bundled = os.path.dirname(os.path.realpath(loaded.path)) == real_folder
             load = _load(name, loaded.path, loaded.via, None if bundled else own.get(name), asker)
             if load.hides or name in suspects:
                 load = replace(load, lacks=_lacking(loaded, loader))
@@ -82,7 +83,8 @@ def _hidden_cudnn_parts(loader: Loader) -> Iterator[Load]:
 
 
 def _load(name: str, path: str, via: str, own: str | None, asker: Loaded | None = None) -> Load:
-    stated = re.search(r"\.so\.([0-9]+(\.[0-9]+){2,3})$", os.path.realpath(path))
+    file = os.path.realpath(path) if os.path.islink(path) else path
+    stated = re.search(r"\.so\.([0-9]+(\.[0-9]+){2,3})$", file)
     return Load(
         name=name,
         path=path,

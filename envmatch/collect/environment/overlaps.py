@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from envmatch.collect.environment.distributions import Listing, library_sizes, read_distribution
 from envmatch.collect.environment.packages import has_size
+from envmatch.collect.files import bytes_of
 from envmatch.matrix import Matrix
 from envmatch.model.snapshot import Overlap, Package, Snapshot
 
@@ -42,12 +43,8 @@ def _is_framework(name: str, matrix: Matrix) -> bool:
 
 def _names(info: str, folders: set[bytes]) -> bool:
     """Return whether a distribution has files in one of these folders."""
-    try:
-        with open(os.path.join(info, "RECORD"), "rb", buffering=0) as file:
-            record = b"\n" + file.readall()
-    except OSError:
-        return False
-    return any(b"\n" + folder in record for folder in folders)
+    record = bytes_of(os.path.join(info, "RECORD"))
+    return any(record.startswith(folder) or b"\n" + folder in record for folder in folders)
 
 
 def _overlaps(

@@ -84,7 +84,7 @@ def _with_bundle_pins(
     extras = "|".join(
         re.escape(e) for need in needs if need.name == package.name for e in need.extras
     )
-    declared = read_metadata(Path(infos[package.name]), "Requires-Dist") if extras else []
+    declared = read_metadata(Path(infos[package.name]), "Requires-Dist")[0] if extras else []
     chosen = (text for text in declared if re.search(rf"extra *== *.({extras})['\"]", text))
     pins = [pin for text in chosen if "@" not in (pin := text.partition(";")[0].strip())]
     return replace(package, requires=tuple(dict.fromkeys([*package.requires, *pins])))
@@ -142,12 +142,12 @@ def _amd_kernels(family: Family, folder: Path) -> Kernels | None:
 
 def _kernels(family: Family, folder: Path, unknown: dict[str, str]) -> Kernels | None:
     """Read the targets of a family's main library, which lies in its folder or in `lib`."""
-    files = {name: place / name for place in (folder / "lib", folder) for name in names_in(place)}
-    recording = [name for name in family.flags_in if name in files]
+    places = {name: place for place in (folder / "lib", folder) for name in names_in(place)}
+    recording = [name for name in family.flags_in if name in places]
     reason = f"no library in {folder} names its targets"
-    for name in recording or filter(family.is_main_library, files):
+    for name in recording or filter(family.is_main_library, places):
         try:
-            with open_library(files[name]) as library:
+            with open_library(places[name] / name) as library:
                 if recording:
                     kernels = compiled_targets(library)
                 else:
