@@ -1,5 +1,7 @@
 """Signatures that know only the kind of a message."""
 
+import subprocess
+
 import pytest
 
 from envmatch.explain import explain
@@ -157,3 +159,25 @@ def test_known_warning_does_not_hide_an_error_known_by_its_kind():
 
 def test_caught_errors_are_not_guessed_at():
     assert recognise("RuntimeError: CUDA error: invalid argument", ["cuda"], MATRIX) is None
+
+
+# Triton 3 keeps its assemblers under backends/nvidia, and Triton 2 under third_party/cuda.
+ASSEMBLERS = {
+    "/env/triton/backends/nvidia/bin/ptxas": True,
+    "/env/triton/backends/nvidia/bin/ptxas-blackwell": True,
+    "/env/triton/third_party/cuda/bin/ptxas": True,
+    "C:\\env\\triton\\backends\\nvidia\\bin\\ptxas.exe": True,
+    "/usr/local/cuda/bin/ptxas": False,
+    "/home/me/envs/triton/bin/ptxas": False,
+    "C:\\CUDA\\v12.4\\bin\\ptxas.exe": False,
+}
+
+
+@pytest.mark.parametrize(("program", "is_tritons"), ASSEMBLERS.items())
+def test_a_failing_assembler_is_blamed_on_triton_only_if_it_is_tritons(program, is_tritons):
+    failure = subprocess.CalledProcessError(255, [program, "-v", "--gpu-name=sm_120", "a.ptx"])
+
+    (finding,) = explain(f"subprocess.CalledProcessError: {failure}", matrix=MATRIX).findings
+
+    assert finding.code == "toolkit-arch-unsupported"
+    assert ("triton" in finding.summary) == is_tritons
