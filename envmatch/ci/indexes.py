@@ -1,6 +1,7 @@
 """Which indexes an installer consults for a package."""
 
 import re
+from collections.abc import Iterable
 
 from envmatch.matrix import Matrix
 from envmatch.model.build import PYPI
@@ -60,6 +61,17 @@ def index_urls(name: str, install: Install, snapshot: Snapshot, matrix: Matrix) 
         )
         urls = urls[: next(having, None)]
     return [*urls, *(link for link in wanted.find_links if not is_a_page_for(name, link))]
+
+
+def out_of_reach(
+    name: str, needs: Iterable[str], install: Install, snapshot: Snapshot, matrix: Matrix
+) -> list[str]:
+    """Return what a package needs from an index that serves it alone, and so cannot get."""
+    if install.no_deps or all(source.name != name for source in install.sources):
+        return []
+    own = {*indexes_for(name, install, snapshot, matrix).variants, EVERY}
+    sought = {need: indexes_for(need, install, snapshot, matrix) for need in needs}
+    return [need for need, on in sought.items() if not on.others and own.isdisjoint(on.known)]
 
 
 def is_a_page_for(name: str, url: str) -> bool:

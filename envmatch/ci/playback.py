@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from envmatch.ci.as_pip_does import AsPipDoes, Wish
 from envmatch.ci.clashes import clashes
-from envmatch.ci.indexes import index_named, indexes_for
+from envmatch.ci.indexes import index_named, indexes_for, out_of_reach
 from envmatch.ci.readers.jobs import unresolved
 from envmatch.ci.tied_wheels import tied_builds
 from envmatch.matrix import Matrix
@@ -154,6 +154,13 @@ class Playback:
         new = [build for build in chosen.values() if build.wheel and build.name in wishes]
         for name, finding in () if install.no_deps else clashes(new, named, snapshot, self.matrix):
             self._report(finding, named.get(name) or wishes[name])
+        for build in new:
+            needs = self.matrix.from_its_index(build.family, build.release, build.variant)
+            for need in out_of_reach(build.name, needs, install, markers, self.matrix):
+                summary = f"{build} needs {need} from its own index, which serves only {build.name}"
+                fix = Fix(f"add {need} to the dependencies, with the same source as {build.name}")
+                finding = Finding("index-missing", "warning", summary, fixes=(fix,))
+                self._report(finding, wishes[build.name])
 
     def _chosen(
         self,

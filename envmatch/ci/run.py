@@ -26,6 +26,7 @@ from envmatch.ci.report import CheckReport
 from envmatch.ci.setup_judge import SetupJudge
 from envmatch.ci.targets import Targets
 from envmatch.matrix import Matrix, load_matrix
+from envmatch.matrix.rows import IndexDependencyRow
 from envmatch.model.findings import Finding, Fix, Location
 from envmatch.model.snapshot import LINUX_X86_64, Host, Snapshot
 from envmatch.projects.conda_file import conda_setup
@@ -180,7 +181,9 @@ class _Checker:
         return lock_setups(TomlFile(path), self._matters)
 
     def _matters(self, name: str) -> bool:
-        return self.judge.online or matters(name, self.judge.matrix)
+        matrix = self.judge.matrix
+        needs_an_index = any(row.name == name for row in matrix.rows(IndexDependencyRow))
+        return self.judge.online or needs_an_index or matters(name, matrix)
 
     def _yaml_findings(self, path: Path, project: Project, found: bool) -> Iterator[Finding]:
         document, targets = table(read_yaml(path)), self._targets[project.root]

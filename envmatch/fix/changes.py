@@ -7,7 +7,13 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from envmatch.ci.indexes import index_named, index_urls, is_a_page_for, is_a_variant_index
+from envmatch.ci.indexes import (
+    index_named,
+    index_urls,
+    is_a_page_for,
+    is_a_variant_index,
+    out_of_reach,
+)
 from envmatch.fix.mending import PLATFORMS, Change, Mending
 from envmatch.fix.solving import Solution, compiles
 from envmatch.matrix import Matrix
@@ -147,14 +153,20 @@ def _change(
     of_conda = any(p.installer for p in present.packages)
     if name not in direct and not (after or of_conda or (now and moves) or becomes):
         return
-    if pin or becomes or before != after or name not in direct:
+    lacking = (
+        out_of_reach(name, package.from_that_index, install, solved[0][0], matrix)
+        for install in present.setup.installs
+        if install.only_on in (None, platform)
+    )
+    new_indexes = before != after or any(lacking)
+    if pin or becomes or new_indexes or name not in direct:
         yield Change(
             name=name,
             becomes=becomes,
             version=package.version,
             pin=pin or name not in direct,
             indexes=after,
-            new_indexes=before != after,
+            new_indexes=new_indexes,
             is_new=name not in direct,
         )
 

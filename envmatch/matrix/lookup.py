@@ -163,6 +163,11 @@ class Matrix(Tables):
         """Return the rows of a section of a family's file that hold for a release."""
         return [row for row in self.family_rows(kind, family.name) if admits(row.releases, release)]
 
+    def from_its_index(self, family: Family, release: Version, variant: str | None) -> list[str]:
+        """Return the packages that a build requires, and that only its own index has."""
+        rows = self.stated(IndexDependencyRow, family, release)
+        return [row.name for row in rows if fnmatchcase(variant or "", row.variant)]
+
     def without_gpu(self, family: Family, release: Version, platform: str) -> WithoutGpuRow | None:
         rows = self.stated(WithoutGpuRow, family, release)
         return next((row for row in rows if fnmatchcase(platform, row.platform)), None)

@@ -1,7 +1,6 @@
 """From chosen builds to a plan: what to remove, pin and install, and what to know about it."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -10,7 +9,6 @@ from packaging.version import Version
 
 from envmatch.checks.environment.extensions import tied_to_framework
 from envmatch.matrix import Matrix
-from envmatch.matrix.rows import IndexDependencyRow
 from envmatch.model.build import PYPI, Build, Native, Supply
 from envmatch.model.family import Family
 from envmatch.model.findings import Basis, weakest
@@ -191,14 +189,12 @@ def _planned(
     # Which library wheels are needed beside the provider's is the plan's to say.
     asked = demand.extras - {build.family.library_extra} if demand else set()
     selecting = () if build.family.variant_for(asked) else build.extras
-    rows = matrix.stated(IndexDependencyRow, build.family, build.release)
-    beside = (row.name for row in rows if fnmatchcase(build.variant or "", row.variant))
     return PlannedPackage(
         name=build.name,
         version=build.version,
         variant=variant_of(supply.cuda) if supply else build.variant,
         index_url=_index_of(build, request),
-        from_that_index=tuple(beside),
+        from_that_index=tuple(matrix.from_its_index(build.family, build.release, build.variant)),
         extras=tuple(sorted({*(supply.extras if supply else ()), *selecting, *asked})),
         installed=is_installed(build, snapshot, matrix),
     )

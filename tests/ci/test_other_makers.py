@@ -94,7 +94,47 @@ def test_a_companion_needs_a_source_too(checked):
         index = [{ name = "amd", url = "INDEX/rocm6.2", explicit = true }]
     """
 
-    assert found(checked({"pyproject.toml": text})) == ["error companion-mismatch"]
+    assert "error companion-mismatch" in found(checked({"pyproject.toml": text}))
+
+
+# Further dependencies, further sources, whether the index is explicit, and whether uv can lock.
+TRITON = "pytorch-triton-rocm"
+SOURCE = f'sources.{TRITON} = {{ index = "amd" }}'
+TRITON_SOURCES = {
+    "left-out": ("", "", "true", False),
+    "listed-without-a-source": (f'"{TRITON}"', "", "true", False),
+    "a-source-alone": ("", SOURCE, "true", False),
+    "listed-with-its-source": (
+        f'"{TRITON}"',
+        f'sources.{TRITON} = {{ index = "amd" }}',
+        "true",
+        True,
+    ),
+    "the-index-serves-all": ("", "", "false", True),
+}
+
+
+def rocm_project(dependencies, sources, explicit):
+    return f"""
+        [project]
+        name = "demo"
+        version = "1"
+        requires-python = ">=3.11"
+        dependencies = ["torch==2.9.1", {dependencies}]
+        [tool.uv]
+        sources.torch = {{ index = "amd" }}
+        {sources}
+        index = [{{ name = "amd", url = "INDEX/rocm6.4", explicit = {explicit} }}]
+    """
+
+
+@pytest.mark.parametrize("case", TRITON_SOURCES.values(), ids=TRITON_SOURCES)
+def test_so_does_its_triton(checked, case):
+    *parts, locks = case
+
+    report = checked({"pyproject.toml": rocm_project(*parts)})
+
+    assert found(report) == ([] if locks else ["warning index-missing"])
 
 
 @pytest.mark.parametrize(("python", "expected"), [("3.12", []), ("3.14", ["error no-wheel"])])

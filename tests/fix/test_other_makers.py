@@ -31,6 +31,17 @@ def test_triton_comes_from_the_same_index(fix, gpu, index, triton):
     assert fix({}, gpu).edits == ()
 
 
+def test_triton_is_added_where_only_torch_had_the_index(fix):
+    text = PROJECT["pyproject.toml"] + (
+        '[[tool.uv.index]]\nname = "amd"\nurl = "MIRROR/rocm6.4"\nexplicit = true\n'
+        '[tool.uv.sources]\ntorch = { index = "amd" }\n'
+    )
+
+    assert fix({"pyproject.toml": text}, "MI300X").changed
+    assert sources()["pytorch-triton-rocm"] == sources()["torch"]
+    assert fix({}, "MI300X").edits == ()
+
+
 def test_the_old_builds_triton_goes(fix):
     text = "--extra-index-url MIRROR/rocm6.2\ntorch==2.5.1+rocm6.2\npytorch-triton-rocm==3.1.0\n"
 

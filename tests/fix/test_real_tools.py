@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.ci.test_other_makers import TRITON_SOURCES, rocm_project
 from tests.support import real
 from tests.support.index import LINUX
 
@@ -159,6 +160,41 @@ def test_a_rocm_build_brings_what_only_its_index_has(cli, served, tool, text):
         run(*result.json["syncs"][0]["command"])
         assert installed("torch") + installed("pytorch_triton_rocm") == ["2.9.1+rocm6.4", "3.5.1"]
     assert fix(cli, served, "MI300X").json["edits"] == []
+
+
+@pytest.mark.parametrize("case", TRITON_SOURCES.values(), ids=TRITON_SOURCES)
+def test_uv_locks_only_where_triton_has_a_source(served, case):
+    *parts, locks = case
+    add_rocm_build(served)
+    Path("pyproject.toml").write_text(rocm_project(*parts).replace("INDEX", served.pytorch))
+
+    assert (subprocess.run(["uv", "lock"]).returncode == 0) == locks
+
+
+WITHOUT_TRITON = {
+    "uv": rocm_project("", "", "true"),
+    "poetry": UV.format('"torch==2.9.1"')
+    + NO_PACKAGE
+    + 'dependencies.torch = { source = "amd" }\n'
+    + POETRY_SOURCE
+    + '\n[[tool.poetry.source]]\nname = "amd"\nurl = "INDEX/rocm6.4"\npriority = "explicit"\n',
+    "pixi": PIXI.replace('"==2.9.1"', '{ version = "==2.9.1", index = "INDEX/rocm6.4" }'),
+}
+
+
+@pytest.mark.parametrize(("tool", "text"), WITHOUT_TRITON.items(), ids=WITHOUT_TRITON)
+def test_a_rocm_build_that_lacks_its_triton_is_found_and_mended(cli, served, tool, text):
+    write_project(tool, text.replace("INDEX", served.pytorch), served)
+    add_rocm_build(served)
+    assert subprocess.run([tool, "lock"]).returncode != 0
+    assert "index-missing" in cli("check").out
+
+    result = fix(cli, served, "MI300X")
+
+    assert result.status == 0, result.err
+    run(*result.json["syncs"][0]["command"])
+    assert installed("torch") + installed("pytorch_triton_rocm") == ["2.9.1+rocm6.4", "3.5.1"]
+    assert "index-missing" not in cli("check").out
 
 
 def add_rocm_build(index):
