@@ -38,6 +38,11 @@ SHORT_LOG = """Traceback (most recent call last):
   File "/env/lib/python3.12/site-packages/ctranslate2/__init__.py", line 1, in <module>
 RuntimeError: Library libcublas.so.12 is not found or cannot be loaded
 """
+# What doctor costs before any of envmatch's own code is loaded. It collects no garbage either.
+LIBRARIES = (
+    "import gc; gc.disable(); import argparse, csv, hashlib, json, pathlib, shutil, subprocess, "
+    "msgspec, packaging.requirements, platformdirs, tomli; gc.freeze()"
+)
 COLLECT_ENV = "python -m torch.utils.collect_env"
 # The other tools ask nvidia-smi.
 NVIDIA_SMI = f"""#!{sys.executable} -S
@@ -100,6 +105,7 @@ def jobs(folder: Path) -> dict[str, Job]:
         WITH_FIVE: ([*doctor[:-1], real.cached_environment(*FIVE)], {}),
         f"{WITH_FIVE} to repair": ([*doctor[:-1], real.cached_environment(*FIVE_AT_ODDS)], {}),
         BARE: ([sys.executable, "-c", "pass"], {}),
+        "importing doctor's libraries": ([sys.executable, "-c", LIBRARIES], {}),
         **{
             f"resolve {request}": ([*envmatch, "resolve", *request.split(), *DESCRIBED], {})
             for request in REQUESTS

@@ -66,4 +66,6 @@ if __name__ == "__main__":
         "headers": os.path.isfile(os.path.join(sysconfig.get_path("include"), "Python.h")),
         "start_method": multiprocessing.get_start_method(),
     }
-    print("\n@envmatch " + json.dumps(answer))
+    print("\n@envmatch " + json.dumps(answer), flush=True)
+    # envmatch waits for the end, which site hooks and tidying up would put off.
+    os._exit(0)

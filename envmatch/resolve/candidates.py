@@ -1,7 +1,7 @@
 """Which builds of a family could meet a demand on this machine, and in which order."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 
 from msgspec.structs import replace
 from packaging.version import Version
@@ -24,6 +24,9 @@ from envmatch.rules.driver import native_cuda
 from envmatch.rules.libraries import provider_among
 from envmatch.rules.neighbours import made_for
 
+# Most searches end within this many releases. Smaller batches slow the others down.
+_BATCH = 6
+
 
 class Candidates:
     def __init__(
@@ -33,8 +36,7 @@ class Candidates:
         self.supplies = Supplies(snapshot, matrix)
         self.installed = cache(self._usable_installed)
         self._available = cache(self._admitted)
-        self._releases = cache(self._admitted_releases)
-        self._of_release = cache(self._admitted_wheels)
+        self._batches = cache(self._batched)
         self._native = native_cuda(snapshot, matrix)
         # The chooser remembers its verdicts by a build's identity.
         self._completed: dict[tuple[int, frozenset[str]], Build] = {}
@@ -115,7 +117,7 @@ class Candidates:
         batches = (
             [self._available(demand)]
             if self.installed(demand.family)
-            else (self._of_release(demand, release) for release in self._releases(demand))
+            else (batch() for batch in self._batches(demand))
         )
         put_off = []
         for batch in batches:
@@ -196,22 +198,29 @@ class Candidates:
         """Return the installed build and every wheel for this platform that a demand admits."""
         installed = self.installed(demand.family)
         kept = [installed] if installed and _meets(installed, demand) else []
-        return kept + [b for each in self._releases(demand) for b in self._of_release(demand, each)]
+        return kept + [build for batch in self._batches(demand) for build in batch()]
 
-    def _admitted_releases(self, demand: Demand) -> list[Version]:
-        """Return the releases in which a demand may find a wheel, the newest first."""
+    def _batched(self, demand: Demand) -> list[Callable[[], list[Build]]]:
+        """Return functions that each make the wheels of a few releases, the newest first."""
         family, platform = demand.family, self.snapshot.host.platform
         listed = family_releases(family, platform, self.matrix, demand.specifier)
         for_jetson = (build.release for build in jetson_builds(family, self.snapshot, self.matrix))
-        return sorted({*(release for _, release in listed), *for_jetson}, reverse=True)
+        releases = sorted({*(release for _, release in listed), *for_jetson}, reverse=True)
+        starts = range(0, len(releases), _BATCH)
+        return [cache(partial(self._wheels, demand, releases[at : at + _BATCH])) for at in starts]
 
-    def _admitted_wheels(self, demand: Demand, release: Version) -> list[Build]:
+    def _wheels(self, demand: Demand, releases: list[Version]) -> list[Build]:
         family, platform = demand.family, self.snapshot.host.platform
-        names = self.matrix.distributions(family)
-        listed = [b for name in names for b in offered(name, release, platform, self.matrix)]
+        listed = [
+            build
+            for name in self.matrix.distributions(family)
+            for release in releases
+            for build in offered(name, release, platform, self.matrix)
+        ]
+        for_jetson = jetson_builds(family, self.snapshot, self.matrix)
         wheels = [
             *_for_this_maker(listed, demand, self.snapshot),
-            *(b for b in jetson_builds(family, self.snapshot, self.matrix) if b.release == release),
+            *(build for build in for_jetson if build.release in releases),
         ]
         return [build for build in wheels if _meets(build, demand)]
 

@@ -126,8 +126,8 @@ def requirement_unmet(build: Build, other: Build) -> Finding | None:
     """Return a finding where a build requires another build of the other's family."""
     if build.base and build.base.family == other.family.name:
         return None
-    own = (text for text in build.requires if re.fullmatch(other.family.pattern, name_in(text)))
-    for need in parse_all(own):
+    theirs = re.compile(other.family.pattern)
+    for need in parse_all(text for text in build.requires if theirs.fullmatch(name_in(text))):
         if not (need.name == other.name and admits(need.specifier, other.version)):
             summary = f"{build} needs {need}, not {other}"
             return about(build, Finding("conflicting-packages", "error", summary, basis="measured"))
