@@ -30,6 +30,18 @@ def series_of(release: object) -> str:
     )
 
 
+def _lines_of(package: str, text: str) -> list[str]:
+    """Return the lines of a table whose first cell is a package's name."""
+    cells = (f"{package},", f'"{package}",')
+    starts = [at for cell in cells if (at := text.find(f"\n{cell}")) >= 0]
+    if not starts:
+        return []
+    # A package's lines lie together as a rule, so most of the text is never split.
+    end = text.find("\n", max(text.rfind(f"\n{cell}") for cell in cells) + 1)
+    span = text[min(starts) : end if end >= 0 else None]
+    return [line for line in span.split("\n") if line.startswith(cells)]
+
+
 class Tables:
     def __init__(
         self,
@@ -102,30 +114,22 @@ class Tables:
     def _likely_rows(
         self, kind: type[R], package: str, platform: str | None, series: str
     ) -> Sequence[R]:
-        header, by_package = self._lines(kind.table)
-        lines = [
-            line
-            for line in by_package.get(package, ())
-            if series in line and ((platform or "") in line or f",{ANY_PLATFORM}," in line)
-        ]
+        text = self.texts[kind.table]
+        header = text[: text.find("\n")]
         if not header.startswith("package,"):
             return self.rows(kind)
+        if (kind, package) not in self._indexes:
+            self._indexes[kind, package] = _lines_of(package, text)
+        lines = [
+            line
+            for line in self._indexes[kind, package]
+            if series in line and ((platform or "") in line or f",{ANY_PLATFORM}," in line)
+        ]
         try:
             return self._parsed(kind, "\n".join([header, *lines]))
         except InputError:
             # Read whole, the table is either fine after all, or the error names the right row.
             return self.rows(kind)
-
-    def _lines(self, table: str) -> tuple[str, dict[str, list[str]]]:
-        """Return a table's header, and its other lines by their first cell."""
-        if table not in self._indexes:
-            header, *lines = self.texts[table].split("\n")
-            groups: dict[str, list[str]] = {}
-            for line in lines:
-                groups.setdefault(line.partition(",")[0].strip('"'), []).append(line)
-            self._indexes[table] = header, groups
-        found: tuple[str, dict[str, list[str]]] = self._indexes[table]
-        return found
 
     def _parsed(self, kind: type[R], text: str | None) -> list[R]:
         if text is None:

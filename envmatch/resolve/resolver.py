@@ -17,10 +17,8 @@ from envmatch.model.plan import Alternative, Plan, Rejection, Resolution
 from envmatch.model.requirements import parse_all
 from envmatch.model.snapshot import Snapshot
 from envmatch.model.versions import local_tag, release_of
-from envmatch.resolve.alternatives import alternatives, source_build, without_the_toolkit
 from envmatch.resolve.beyond_cuda import findings_on, notes_on
 from envmatch.resolve.chooser import Choice, Refusal, choose
-from envmatch.resolve.conflict import conflict
 from envmatch.resolve.dependents import Need, broken_needs, in_words, keeping
 from envmatch.resolve.obstacles import obstacles
 from envmatch.resolve.plans import plan_for
@@ -54,28 +52,14 @@ def resolve(request: Request, snapshot: Snapshot, matrix: Matrix) -> Resolution:
         if not request.requirements and not request.unnamed:
             raise InputError("there is nothing to repair: no GPU package is installed")
         raise InputError("nothing to resolve: no requirement applies to this machine")
-    result, replan = _attempt(request, snapshot, matrix), partial(plan_only, matrix=matrix)
+    result = _attempt(request, snapshot, matrix)
     findings = result.findings
-    ways: list[Alternative] = []
-    if result.plan is None:
-        findings = findings or (
-            conflict(result.choice, result.demands, request.found or (), result.snapshot, matrix),
-        )
-        # Where the data merely lacks what was asked for, what it has is still worth offering.
-        if findings[0].severity == "error" or findings[0].code == "no-wheel":
-            ways += alternatives(replan, request, result.demands, snapshot, matrix)
-    elif lacking := [f.subject for f in findings if _lacks_a_toolkit(f, matrix) and f.subject]:
-        ways += without_the_toolkit(replan, request, matrix.family_of(lacking[0]), snapshot)
-    asked = [demand.family for demand in result.demands.wanted if demand.asked]
-    own_build_helps = all(family.is_always_chosen for family in asked)
-    if (
-        own_build_helps
-        and not request.found
-        and not (result.plan and on_jetson(snapshot, matrix))
-        and _held_back_by_gpus(result, matrix)
-        and (from_source := source_build(snapshot, matrix))
-    ):
-        ways.append(from_source)
+    if result.plan is None and not findings:
+        from envmatch.resolve.conflict import conflict
+
+        known = request.found or ()
+        findings = (conflict(result.choice, result.demands, known, result.snapshot, matrix),)
+    ways = _ways_out(result, findings, request, snapshot, matrix)
     builds = result.choice.builds or ()
     chosen = {str(build) for build in builds}
     passed_over = (each for each in result.choice.refusals if str(each.build) not in chosen)
@@ -85,6 +69,38 @@ def resolve(request: Request, snapshot: Snapshot, matrix: Matrix) -> Resolution:
         alternatives=tuple(ways),
         rejected=tuple(dict.fromkeys(_rejection(r, result.choice.warnings) for r in passed_over)),
     )
+
+
+def _ways_out(
+    result: Attempt,
+    findings: Sequence[Finding],
+    request: Request,
+    snapshot: Snapshot,
+    matrix: Matrix,
+) -> list[Alternative]:
+    """Return the changes that would give a plan, or a better one."""
+    lacking = [f.subject for f in findings if _lacks_a_toolkit(f, matrix) and f.subject]
+    own_build_helps = (
+        all(demand.family.is_always_chosen for demand in result.demands.wanted if demand.asked)
+        and not request.found
+        and not (result.plan and on_jetson(snapshot, matrix))
+        and _held_back_by_gpus(result, matrix)
+    )
+    if result.plan and not lacking and not own_build_helps:
+        return []
+    # Most requests need no way out, and are answered sooner without this code.
+    from envmatch.resolve.alternatives import alternatives, source_build, without_the_toolkit
+
+    replan, ways = partial(plan_only, matrix=matrix), list[Alternative]()
+    if result.plan is None:
+        # Where the data merely lacks what was asked for, what it has is still worth offering.
+        if findings[0].severity == "error" or findings[0].code == "no-wheel":
+            ways += alternatives(replan, request, result.demands, snapshot, matrix)
+    elif lacking:
+        ways += without_the_toolkit(replan, request, matrix.family_of(lacking[0]), snapshot)
+    if own_build_helps and (from_source := source_build(snapshot, matrix)):
+        ways.append(from_source)
+    return ways
 
 
 def leaves_a_gap(resolution: Resolution) -> bool:

@@ -7,18 +7,19 @@ from pathlib import Path
 
 from envmatch.support.errors import InputError
 
+# Most runs meet no URL, so its patterns are compiled only when used.
 # In an ssh URL, a user without a password is part of the address.
-_CREDENTIALS = re.compile(r"(?<=://)(?!(?<=ssh://)[\w.-]+@)[^/\s\"]*@")
-_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"\\]*")
+_CREDENTIALS = r"(?<=://)(?!(?<=ssh://)[\w.-]+@)[^/\s\"]*@"
+_QUERY = r"(://[^\s?]*)\?[^\s'\"\\]*"
 # Not after `git+`: there the path names a repository, and a token goes before the host.
-_WEB_PATH = re.compile(r"((?<![+\w])https?://[^/\s'\"\\]+)(/[^\s'\"\\]*)")
+_WEB_PATH = r"((?<![+\w])https?://[^/\s'\"\\]+)(/[^\s'\"\\]*)"
 # Indexes put a token after one of these words, or make it a part that reads like no word.
 _BEFORE_A_TOKEN = ("t", "token", "priv")
-_RANDOM = re.compile(
+_RANDOM = (
     r"[\w-]*?(?:(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{12}|(?:[a-z]+[A-Z]+){5})[\w-]*"
 )
 # Public hosts keep wheels under a commit or a digest.
-_DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{60}|[0-9a-f]{64}")
+_DIGEST = r"[0-9a-f]{40}|[0-9a-f]{60}|[0-9a-f]{64}"
 _TOKEN_LENGTHS = range(14, 257)
 HIDDEN = "****"
 # C0 and C1 controls, line separators, direction overrides and lone surrogates.
@@ -27,16 +28,18 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 def without_credentials(text: str) -> str:
     """Drop the user, password and query from every URL in the text, and mask tokens in paths."""
-    return _WEB_PATH.sub(_without_tokens, _QUERY.sub(r"\1", _CREDENTIALS.sub("", text)))
+    if "://" not in text:
+        return text
+    return re.sub(_WEB_PATH, _without_tokens, re.sub(_QUERY, r"\1", re.sub(_CREDENTIALS, "", text)))
 
 
 def _without_tokens(url: re.Match[str]) -> str:
     parts = url[2].split("/")
 
     def is_token(part: str, previous: str) -> bool:
-        is_random = len(part) in _TOKEN_LENGTHS and _RANDOM.fullmatch(part)
+        is_random = len(part) in _TOKEN_LENGTHS and re.fullmatch(_RANDOM, part)
         return bool(part) and (
-            previous in _BEFORE_A_TOKEN or bool(is_random and not _DIGEST.fullmatch(part))
+            previous in _BEFORE_A_TOKEN or bool(is_random and not re.fullmatch(_DIGEST, part))
         )
 
     masked = (
