@@ -8,7 +8,7 @@ from envmatch.collect.files import bytes_of, text_of
 
 MOST_KEPT = 20
 # An empty file, such as the __init__.py that NVIDIA's wheels share, is lost without harm.
-_CODE = re.compile(rb"\.(?:py|pyd|dll|so[0-9.]*)(?=,[^,\n]*,(?!0\r?$))", re.MULTILINE)
+_CODE = re.compile(rb"\.(?:py|pyd|dll|so[0-9.]*)(?=,[^,\n]*,(?!0\r*$))", re.MULTILINE)
 # Container images are often slimmed by deleting these, which no import needs.
 _DISPENSABLE = r"(^|/)(tests?|docs?|examples?|benchmarks?|include)/|^setup\.py$"
 
