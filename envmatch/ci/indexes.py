@@ -66,7 +66,7 @@ def index_urls(name: str, install: Install, snapshot: Snapshot, matrix: Matrix) 
 def out_of_reach(
     name: str, needs: Iterable[str], install: Install, snapshot: Snapshot, matrix: Matrix
 ) -> list[str]:
-    """Return what a package needs from an index that serves it alone, and so cannot get."""
+    """Return those of a package's `needs` that are not sought on the index named for it."""
     if install.no_deps or all(source.name != name for source in install.sources):
         return []
     own = {*indexes_for(name, install, snapshot, matrix).variants, EVERY}

@@ -182,8 +182,9 @@ class _Checker:
 
     def _matters(self, name: str) -> bool:
         matrix = self.judge.matrix
-        needs_an_index = any(row.name == name for row in matrix.rows(IndexDependencyRow))
-        return self.judge.online or needs_an_index or matters(name, matrix)
+        # These are not judged, but whether they have a source is.
+        need_a_source = (row.name for row in matrix.rows(IndexDependencyRow))
+        return self.judge.online or matters(name, matrix) or name in need_a_source
 
     def _yaml_findings(self, path: Path, project: Project, found: bool) -> Iterator[Finding]:
         document, targets = table(read_yaml(path)), self._targets[project.root]

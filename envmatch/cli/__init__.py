@@ -36,7 +36,7 @@ PIPE_CLOSED = 141
 
 
 def build_parser(only: str | None = None) -> argparse.ArgumentParser:
-    """With `only`, no other command is imported. They are listed if it names none."""
+    """Build the parser of every command, or `only` of one. An unknown name gets the bare list."""
     parser = argparse.ArgumentParser(
         prog="envmatch",
         description="Find out why a GPU does not work in Python, and which packages would.",

@@ -65,15 +65,12 @@ def collect(
         from envmatch.collect.environment.compiled import with_compiled_code
 
         meanwhile()
-        unknown: dict[str, str] = {}
         search = read_search_path(ldconfig, os.environ, root)
-        toolkits = read_toolkits(candidates, unknown)
-        process = read_process(os.environ, root, unknown)
 
         interpreter = read_interpreter(executable, asked.outcome())
         snapshot, listing = _environment(interpreter, matrix, root)
         snapshot = replace(snapshot, environment=allowed_variables(os.environ))
-        unknown = snapshot.unknown | unknown
+        unknown = dict(snapshot.unknown)
         windows = snapshot.host.platform.startswith("windows")
         has_nvcc = any(candidate.nvcc for candidate in candidates)
         compiler = start_compiler(windows, timeout, unknown) if has_nvcc else None
@@ -81,6 +78,7 @@ def collect(
         snapshot = with_compiled_code(
             snapshot, listing, interpreter, search, dlls, matrix, deep, unknown
         )
+        toolkits = read_toolkits(candidates, unknown)
         host_compiler = compiler() if compiler else None
         hardware = read_gpus(nvml.outcome(), libcuda.outcome(), matrix, root, timeout, unknown)
     linux = snapshot.host.platform.startswith("linux")
@@ -97,7 +95,7 @@ def collect(
     stub = traced("libnvidia-ml.so.1", hardware.nvml_library) if hardware.nvml_is_stub else None
     snapshot = replace(
         snapshot,
-        process=process,
+        process=read_process(os.environ, root, unknown),
         gpus=hardware.gpus,
         driver=hardware.driver,
         driver_state=read_driver_state(hardware, matrix, root, unknown) if linux else None,

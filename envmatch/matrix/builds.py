@@ -76,8 +76,11 @@ def family_builds(
     family: Family, platform: str, matrix: Matrix, within: SpecifierSet | None = None
 ) -> list[Build]:
     """Return the builds of a family that can still be downloaded, of all releases or of some."""
-    listed = family_releases(family, platform, matrix, within)
-    return [build for name, release in listed for build in offered(name, release, platform, matrix)]
+    return [
+        build
+        for name, release in family_releases(family, platform, matrix, within)
+        for build in downloadable(name, release, platform, matrix)
+    ]
 
 
 def family_releases(
@@ -93,7 +96,7 @@ def family_releases(
     ]
 
 
-def offered(package: str, release: Version, platform: str, matrix: Matrix) -> list[Build]:
+def downloadable(package: str, release: Version, platform: str, matrix: Matrix) -> list[Build]:
     """Return the builds of one release that can still be downloaded."""
     builds = release_builds(package, release, platform, matrix)
     return [build for build in builds if build.wheel and not build.wheel.yanked]

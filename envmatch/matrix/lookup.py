@@ -1,15 +1,13 @@
 """Questions that the matrix answers."""
 
 import re
-from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TypeVar
 
 import msgspec
 from packaging.version import Version
 
-from envmatch.matrix.overlay import Manifest, Overlay
 from envmatch.matrix.rows import (
     AmdCodeRow,
     AppleGpusRow,
@@ -56,39 +54,28 @@ PerRelease = TypeVar(
     WithoutGpuRow,
 )
 PerToolkit = TypeVar("PerToolkit", ToolkitRow, SonamesRow)
-_ASKED_OFTEN = (
-    "component",
-    "distributions",
-    "driver_branch",
-    "family_of",
-    "family_rows",
-    "library_floor",
-    "of_same_major",
-    "owner_of",
-    "pins",
-    "required_by",
-    "runtime",
-    "shared_folder",
-    "stated",
-    "system_needed",
-)
 
 
 class Matrix(Tables):
     """The compatibility data."""
 
-    def __init__(
-        self,
-        manifest: Manifest,
-        texts: Mapping[str, str],
-        family_texts: Mapping[str, str],
-        overlay: Overlay | None = None,
-        warning: str | None = None,
-    ) -> None:
-        super().__init__(manifest, texts, family_texts, overlay, warning)
-        # The resolver asks these for each build that it tries.
-        for name in _ASKED_OFTEN:
-            setattr(self, name, cache(getattr(self, name)))
+    # The resolver asks these for each build that it tries.
+    _asked_often = (
+        "component",
+        "distributions",
+        "driver_branch",
+        "family_of",
+        "family_rows",
+        "library_floor",
+        "of_same_major",
+        "owner_of",
+        "pins",
+        "required_by",
+        "runtime",
+        "shared_folder",
+        "stated",
+        "system_needed",
+    )
 
     def wheels(self, package: str, platform: str | None = None) -> list[WheelRow]:
         return self.of_package(WheelRow, package, platform)

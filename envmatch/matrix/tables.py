@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import cache, cached_property
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
 from packaging.version import Version
@@ -43,6 +43,9 @@ def _lines_of(package: str, text: str) -> list[str]:
 
 
 class Tables:
+    _asked_often: ClassVar[tuple[str, ...]] = ()
+    """The methods whose answers are kept."""
+
     def __init__(
         self,
         manifest: Manifest,
@@ -60,6 +63,8 @@ class Tables:
         """Why the stored updates were set aside."""
         self._rows: dict[object, Any] = {}
         self._indexes: dict[object, Any] = {}
+        for name in self._asked_often:
+            setattr(self, name, cache(getattr(self, name)))
 
     @property
     def version(self) -> str:
@@ -73,7 +78,7 @@ class Tables:
     def digest(self) -> str:
         digest = hashlib.sha256()
         for name, text in sorted([*self.texts.items(), *self.family_texts.items()]):
-            # Git may have changed the line endings. One letter is found much sooner than two.
+            # Git may have changed the line endings. Looking first is much quicker than replacing.
             for part in (name, text.replace("\r\n", "\n") if "\r" in text else text):
                 digest.update(part.encode())
                 digest.update(b"\0")
@@ -115,8 +120,7 @@ class Tables:
         self, kind: type[R], package: str, platform: str | None, series: str
     ) -> Sequence[R]:
         text = self.texts[kind.table]
-        header = text[: text.find("\n")]
-        if not header.startswith("package,"):
+        if not text.startswith("package,") or "\n" not in text:
             return self.rows(kind)
         if (kind, package) not in self._indexes:
             self._indexes[kind, package] = _lines_of(package, text)
@@ -126,7 +130,7 @@ class Tables:
             if series in line and ((platform or "") in line or f",{ANY_PLATFORM}," in line)
         ]
         try:
-            return self._parsed(kind, "\n".join([header, *lines]))
+            return self._parsed(kind, "\n".join([text[: text.index("\n")], *lines]))
         except InputError:
             # Read whole, the table is either fine after all, or the error names the right row.
             return self.rows(kind)

@@ -67,5 +67,5 @@ if __name__ == "__main__":
         "start_method": multiprocessing.get_start_method(),
     }
     print("\n@envmatch " + json.dumps(answer), flush=True)
-    # envmatch waits for the end, which site hooks and tidying up would put off.
+    # envmatch waits for this process to end, and Python's own shutdown takes a while.
     os._exit(0)

@@ -6,6 +6,7 @@ import ctypes
 import json
 import os
 import sys
+import uuid
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any, Dict, Optional
 
@@ -120,11 +121,6 @@ def loaded_path() -> Optional[str]:
     return paths[0] if paths else None
 
 
-def spelled_uuid(raw: bytes) -> str:
-    parts = (raw[:4], raw[4:6], raw[6:8], raw[8:10], raw[10:])
-    return "GPU-" + "-".join(part.hex() for part in parts)
-
-
 def describe(driver: Driver, ordinal: int) -> Dict[str, Any]:
     device = driver.number("cuDeviceGet", ordinal)
 
@@ -143,7 +139,7 @@ def describe(driver: Driver, ordinal: int) -> Dict[str, Any]:
     return {
         "index": ordinal,
         "name": text("cuDeviceGetName"),
-        "uuid": spelled_uuid(identity.raw) if identified else None,
+        "uuid": "GPU-{}".format(uuid.UUID(bytes=identity.raw)) if identified else None,
         "pci_bus_id": text("cuDeviceGetPCIBusId"),
         "capability": [
             driver.number("cuDeviceGetAttribute", attribute, device)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from envmatch.matrix import Matrix
-from envmatch.matrix.builds import family_releases, offered
+from envmatch.matrix.builds import downloadable, family_releases
 from envmatch.matrix.installed import installed
 from envmatch.matrix.jetson import jetson_builds, on_jetson
 from envmatch.model.accelerator import Accelerator
@@ -215,7 +215,7 @@ class Candidates:
             build
             for name in self.matrix.distributions(family)
             for release in releases
-            for build in offered(name, release, platform, self.matrix)
+            for build in downloadable(name, release, platform, self.matrix)
         ]
         for_jetson = jetson_builds(family, self.snapshot, self.matrix)
         wheels = [

@@ -94,22 +94,19 @@ def test_a_companion_needs_a_source_too(checked):
         index = [{ name = "amd", url = "INDEX/rocm6.2", explicit = true }]
     """
 
-    assert "error companion-mismatch" in found(checked({"pyproject.toml": text}))
+    report = checked({"pyproject.toml": text})
+
+    assert found(report) == ["error companion-mismatch", "warning index-missing"]
 
 
-# Further dependencies, further sources, whether the index is explicit, and whether uv can lock.
 TRITON = "pytorch-triton-rocm"
 SOURCE = f'sources.{TRITON} = {{ index = "amd" }}'
+# Further dependencies, further sources, whether the index is explicit, and whether uv can lock.
 TRITON_SOURCES = {
     "left-out": ("", "", "true", False),
     "listed-without-a-source": (f'"{TRITON}"', "", "true", False),
     "a-source-alone": ("", SOURCE, "true", False),
-    "listed-with-its-source": (
-        f'"{TRITON}"',
-        f'sources.{TRITON} = {{ index = "amd" }}',
-        "true",
-        True,
-    ),
+    "listed-with-its-source": (f'"{TRITON}"', SOURCE, "true", True),
     "the-index-serves-all": ("", "", "false", True),
 }
 

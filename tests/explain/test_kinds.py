@@ -109,6 +109,7 @@ NEAR_MISSES = {
     "device-file-absent": "crw-rw-rw- 1 root root 195, 0 Jan 1 00:00 /dev/nvidia0",
     "extension-built-on-cpu-torch": "torch_cuda = packaging.version.parse(torch.version.cuda)",
     "triton-assembler-fails": "/env/triton/backends/nvidia/bin/ptxas -v --gpu-name=sm_120 a.ptx",
+    "cuda-compiler-refuses": "/usr/local/cuda/bin/ptxas -v --gpu-name=sm_120 a.ptx",
     "xla-may-lack-libdevice": "Found libdevice directory /usr/local/cuda/nvvm/libdevice",
 }
 
