@@ -12,6 +12,7 @@ from importlib import import_module
 
 from envmatch.model.release import __version__
 from envmatch.support.errors import InputError
+from envmatch.support.signals import stop_signals_postponed
 from envmatch.support.streams import prepare_streams
 from envmatch.support.text import printable, without_credentials
 
@@ -139,7 +140,9 @@ def _demote_pythonpath() -> None:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    parser = build_parser(only=words[0] if words else "")
+    # An import can swallow an interrupt. msgspec's does, and then crashes at its first use.
+    with stop_signals_postponed():
+        parser = build_parser(only=words[0] if words else "")
     arguments, rest = parser.parse_known_args(words)
     # argparse takes a list of positionals only in one run; users put options between them.
     trailing = getattr(arguments, "trailing", None)

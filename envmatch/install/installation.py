@@ -18,7 +18,7 @@ from envmatch.closure.run import resolve_closed
 from envmatch.collect.environment.interpreter import ask_interpreter, find_interpreter
 from envmatch.collect.run import collect, collect_environment
 from envmatch.install.backup import Backup
-from envmatch.install.running import StepFailed, on_stop_signals, run_visibly
+from envmatch.install.running import StepFailed, run_visibly
 from envmatch.install.satisfied import are_met
 from envmatch.install.site import Progress, Site
 from envmatch.install.transaction import Transaction
@@ -35,6 +35,7 @@ from envmatch.resolve.request import Request
 from envmatch.resolve.resolver import plan_only
 from envmatch.rules.makers import has_gpus
 from envmatch.support.errors import InputError
+from envmatch.support.signals import on_stop_signals
 from envmatch.support.text import counted
 from envmatch.target import Target, describe, only_devices, without_packages
 

@@ -4,15 +4,14 @@ import contextlib
 import signal
 import subprocess
 import sys
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO
+
+from envmatch.support.signals import on_stop_signals, stop_signals_postponed
 
 _STOP_SECONDS = 10
 _PULSE_SECONDS = 0.5
 _STDERR = 2
-# Ctrl-C, a scheduler's time limit, and a closed terminal.
-_STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
 
 
 class StepFailed(Exception):
@@ -30,18 +29,21 @@ def run_visibly(
 ) -> None:
     """Run a command with its output on stderr or in `log`, calling `pulse` while it lives."""
     sys.stderr.flush()
+    process = None
     try:
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=log or _STDERR,
-            stderr=log,
-            env=variables,
-            pass_fds=() if sys.platform == "win32" else locks,
-        )
-    except OSError as error:
-        raise StepFailed(f"{step} failed: cannot run {command[0]}: {error.strerror}") from None
-    try:
+        with stop_signals_postponed():
+            try:
+                process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log or _STDERR,
+                    stderr=log,
+                    env=variables,
+                    pass_fds=() if sys.platform == "win32" else locks,
+                )
+            except OSError as error:
+                why = f"cannot run {command[0]}: {error.strerror}"
+                raise StepFailed(f"{step} failed: {why}") from None
         while process.returncode is None:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(_PULSE_SECONDS)
@@ -49,7 +51,8 @@ def run_visibly(
     except KeyboardInterrupt:
         raise StepFailed(f"{step} was interrupted") from None
     finally:
-        _stop(process)
+        if process:
+            _stop(process)
     if process.returncode:
         raise StepFailed(f"{step} failed with exit status {process.returncode}")
 
@@ -63,18 +66,3 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
-
-
-@contextlib.contextmanager
-def on_stop_signals(handler: "signal._HANDLER") -> Iterator[None]:
-    """Handle each signal that asks a program to stop, apart from those that nohup ignores."""
-    is_main = threading.current_thread() is threading.main_thread()
-    heeded = [
-        s for s in _STOP_SIGNALS if is_main and signal.getsignal(s) not in (signal.SIG_IGN, None)
-    ]
-    earlier = {number: signal.signal(number, handler) for number in heeded}
-    try:
-        yield
-    finally:
-        for number, previous in earlier.items():
-            signal.signal(number, previous)

@@ -12,8 +12,8 @@ from envmatch.collect.environment.journal import JOURNAL, LOCK
 from envmatch.install.backup import Backup
 from envmatch.install.distributions import Installed, installed_in
 from envmatch.install.lock import locked
-from envmatch.install.running import on_stop_signals
 from envmatch.support.errors import InputError
+from envmatch.support.signals import on_stop_signals
 
 Progress = Callable[[str], None]
 

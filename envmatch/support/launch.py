@@ -7,6 +7,8 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
+from envmatch.support.signals import stop_signals_postponed
+
 PROBES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "probes")
 
 _ahead: dict[tuple[str, ...], "subprocess.Popen[bytes]"] = {}
@@ -36,10 +38,10 @@ def launch(command: Sequence[str]) -> "subprocess.Popen[bytes]":
 
 def start_ahead(commands: Sequence[Sequence[str]]) -> None:
     """Start commands that `launch` will be asked for. Those that it is not end with us."""
-    for command in commands:
-        with contextlib.suppress(OSError):
-            _ahead[tuple(command)] = launch(command)
     atexit.register(_end_unclaimed)
+    for command in commands:
+        with stop_signals_postponed(), contextlib.suppress(OSError):
+            _ahead[tuple(command)] = launch(command)
 
 
 def _end_unclaimed() -> None:

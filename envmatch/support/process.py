@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from envmatch.model.snapshot import Failure
 from envmatch.support.launch import launch, probe_command
+from envmatch.support.signals import stop_signals_postponed
 from envmatch.support.text import without_credentials
 
 # cuInit alone can take over ten seconds on a large machine without persistence mode.
@@ -84,12 +85,13 @@ class Child:
         self._timeout = timeout
         self._deadline = time.monotonic() + timeout
         self._process: subprocess.Popen[bytes] | OSError
-        try:
-            self._process = launch(command)
-        except OSError as error:
-            self._process = error
-        else:
-            _running.add(self)
+        with no_orphans(), stop_signals_postponed():
+            try:
+                self._process = launch(command)
+            except OSError as error:
+                self._process = error
+            else:
+                _running.add(self)
 
     def outcome(self) -> Outcome:
         process = self._process

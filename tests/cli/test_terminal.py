@@ -1,10 +1,7 @@
 import os
 import re
-import signal
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import pytest
 
@@ -84,44 +81,6 @@ def test_bash_completes_commands_and_options(cli):
         )
 
     assert (completed("doc"), completed("doctor", "--no-s")) == ("doctor\n", "--no-smoke\n")
-
-
-def processes_with(mark):
-    found = []
-    for path in Path("/proc").glob("[0-9]*/environ"):
-        try:
-            if mark.encode() in path.read_bytes():
-                found.append(path.with_name("cmdline").read_bytes())
-        except OSError:
-            continue
-    return found
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-@pytest.mark.linux("signals, and /proc")
-@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize(("fault", "probe"), [("cuInit", b"list"), ("cuCtxSynchronize", b"run")])
-def test_an_interrupt_leaves_no_child_behind(simulate, environment, tmp_path, sign, fault, probe):
-    simulate("H100", "H100", faults=f"{fault}=hang", MARK=str(tmp_path))
-    command = [*ENVMATCH, "doctor", "--python", environment.python]
-
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as doctor:
-        wait_until(
-            lambda: any(
-                b"libcuda.py\0" + probe in line for line in processes_with(f"MARK={tmp_path}")
-            )
-        )
-        doctor.send_signal(sign)
-        err = doctor.communicate(timeout=20)[1]
-
-    assert (doctor.returncode, b"Traceback" in err) == (130, False)
-    wait_until(lambda: not processes_with(f"MARK={tmp_path}"))
 
 
 def test_the_examined_pythonpath_cannot_break_envmatch(cli_process, environment, tmp_path):

@@ -8,6 +8,10 @@ from msgspec import Struct
 from envmatch.collect.smoke.room import room_on_gpu
 from envmatch.model.snapshot import Gpu, SmokeResult
 from envmatch.support.process import kill_children
+from envmatch.support.signals import stop_signals_postponed
+
+# An endless wait misses Ctrl-C on Windows, and elsewhere if another thread receives the signal.
+_PULSE_SECONDS = 0.2
 
 
 class Job(Struct, frozen=True):
@@ -30,8 +34,9 @@ def run_side_by_side(
             while waiting or running:
                 for place, job in list(waiting.items()):
                     if len(running) < most and _fits(job, [jobs[n] for n in running.values()]):
-                        running[pool.submit(waiting.pop(place).run)] = place
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                        with stop_signals_postponed():
+                            running[pool.submit(waiting.pop(place).run)] = place
+                for future in wait(running, _PULSE_SECONDS, FIRST_COMPLETED).done:
                     results[running.pop(future)] = result = future.result()
                     finished(result)
         finally:
