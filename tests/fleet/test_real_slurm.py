@@ -32,6 +32,16 @@ def slurm(tmp_path_factory, driver_folder):
         sandbox.close()
 
 
+@pytest.fixture(autouse=True)
+def _idle_again(slurm):
+    """A node takes a while to be idle after an earlier test has cancelled its job."""
+
+    def states():
+        return set(slurm.run("sinfo", "-hN", "-o", "%T").stdout.split())
+
+    wait_until(lambda: {state for state in states() if "down" not in state} == {"idle"}, "all idle")
+
+
 def fleet(slurm, *arguments, **options):
     done = slurm.run("envmatch", "fleet", "--slurm", "--json", *arguments, **options)
     assert done.stdout, done.stderr
@@ -94,7 +104,6 @@ def test_each_troubled_node_is_listed_with_its_reason(slurm):
 
 
 def test_a_node_under_maintenance_gets_no_job(slurm):
-    """Comes before the tests that cancel jobs on gpu02, as it is slow to be idle again."""
     window = ["StartTime=now", "Duration=5", "Nodes=gpu02", f"Users={slurm.user}", "Flags=maint"]
     slurm.run("scontrol", "create", "reservation", "ReservationName=works", *window)
     try:
