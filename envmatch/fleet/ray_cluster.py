@@ -46,11 +46,18 @@ def gather_ray(
             for name in pending.values():
                 yield from_outcome(name, Outcome(None, timed_out_after=timeout))
         finally:
-            for reference in pending:
-                ray.cancel(reference)
             if pending:
-                # Leaving kills the workers, which must first have stopped their children.
-                ray.wait(list(pending), num_returns=len(pending), timeout=_CONNECT_SECONDS)
+                _stop_tasks(ray, list(pending))
+
+
+def _stop_tasks(ray: Any, references: list[Any]) -> None:
+    # Ray aborts this process if a task is cancelled while its answer is being stored, and that
+    # answer is often what wakes us to see a Ctrl-C.
+    _, running = ray.wait(references, num_returns=len(references), timeout=0)
+    for reference in running:
+        ray.cancel(reference)
+    # Leaving kills the workers, which must first have stopped their children.
+    ray.wait(references, num_returns=len(references), timeout=_CONNECT_SECONDS)
 
 
 def name_nodes(nodes: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:

@@ -4,12 +4,15 @@ import os
 import signal
 import subprocess
 import sys
+from itertools import chain, repeat
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envmatch.fleet.ray_cluster import name_nodes
+from envmatch.fleet.answers import NodeCommand
+from envmatch.fleet.ray_cluster import gather_ray, name_nodes
 from envmatch.fleet.slurm import parse_sinfo
 from tests.fleet.clusters import ROOT, wait_until
 from tests.support.machines import machine
@@ -148,6 +151,23 @@ def test_ray_nodes_are_named_by_host():
         "back": True,
         "crashed": False,
     }
+
+
+def test_after_ctrl_c_no_task_that_has_answered_is_cancelled(monkeypatch):
+    """Ray 2.61 aborts the process that does so while the answer is being stored."""
+    ray = Mock()
+    ray.nodes.return_value = [
+        {"NodeManagerHostname": name, "NodeID": name, "Alive": True} for name in ("fast", "slow")
+    ]
+    ray.remote().options().remote.side_effect = ["answered", "running"]
+    ray.wait.side_effect = chain([KeyboardInterrupt], repeat((["answered"], ["running"])))
+    for module in ("ray", "ray.util.scheduling_strategies"):
+        monkeypatch.setitem(sys.modules, module, ray)
+
+    with pytest.raises(KeyboardInterrupt):
+        list(gather_ray("auto", NodeCommand(), 60, lambda names: None))
+
+    ray.cancel.assert_called_once_with("running")
 
 
 def test_without_ray_the_extra_is_named(cli, monkeypatch):
