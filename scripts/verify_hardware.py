@@ -15,30 +15,11 @@ import time
 import venv
 from pathlib import Path
 
-from bootstrap import ROOT, require_python
+from bootstrap import ROOT, environment, require_python
 
 WHEELS = ROOT / ".tools" / "hardware-wheels"
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 TEST_TOOLS = ("pytest", "hypothesis")
-# pip judges markers by the Python that downloads, which may be newer than the target's.
-FOR_OLDER_PYTHONS = ("exceptiongroup", "tomli", "typing-extensions")
-LARGEST_MB = 50
-
-
-def prepare(folder: Path, pythons: list[str], processor: str) -> None:
-    """Download every wheel that the script needs on a Linux machine with one of these Pythons."""
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([*pip, "wheel", "--no-deps", f"--wheel-dir={folder}", ROOT], check=True)
-    own = max(folder.glob("envmatch-*.whl"), key=os.path.getmtime)
-    platforms = [f"--platform=manylinux{tag}_{processor}" for tag in ("2014", "_2_28")]
-    for python in pythons:
-        target = ["--only-binary=:all:", f"--python-version={python}", *platforms]
-        wanted = [str(own), "pip", *TEST_TOOLS, *FOR_OLDER_PYTHONS]
-        subprocess.run([*pip, "download", f"--dest={folder}", *target, *wanted], check=True)
-    megabytes = sum(wheel.stat().st_size for wheel in folder.glob("*.whl")) / 1e6
-    print(f"{folder} holds {megabytes:.0f} MB of wheels for Python {', '.join(pythons)}.")
-    if megabytes > LARGEST_MB:
-        sys.exit(f"That is over {LARGEST_MB} MB; prepare an empty folder for one --python-version.")
 
 
 def private_python(folder: Path, wheels: Path | None) -> str:
@@ -79,8 +60,12 @@ def main() -> int:
     require_python()
     wheels = (arguments.wheels or WHEELS).resolve()
     if arguments.prepare:
-        prepare(wheels, arguments.python_version or list(PYTHONS), arguments.processor)
-        return 0
+        prepare = [
+            environment("run") / "python",
+            ROOT / "scripts" / "hardware" / "prepare_wheels.py",
+        ]
+        pythons = arguments.python_version or PYTHONS
+        return subprocess.call([*prepare, wheels, arguments.processor, *pythons])
     with tempfile.TemporaryDirectory(prefix="envmatch-") as folder:
         offline = arguments.wheels or wheels.is_dir()
         python = private_python(Path(folder), wheels if offline else None)
