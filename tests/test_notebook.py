@@ -20,7 +20,7 @@ def test_a_diagnosis_shows_its_findings_and_whole_commands(matrix):
     text = shown(api.doctor(api.load_snapshot(SNAPSHOT), matrix=matrix))
 
     assert "error[arch-not-in-build]: torch 1.7.0 (cu102) has no kernels" in text
-    assert '"torch===1.3.0" "cupy-cuda101===8.1.0" "numpy<2" --prefer-binary\n' in text
+    assert '"torch===1.3.0" "cupy-cuda101===8.1.0" "numpy<1.24" --prefer-binary\n' in text
 
 
 def test_every_kind_of_report_shows(matrix, tmp_path):

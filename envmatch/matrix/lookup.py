@@ -233,10 +233,11 @@ class Matrix(Tables):
         )
 
     def pins(self, package: str, release: Version, platform: str) -> list[PinRow]:
+        family = self.family_of(package)
         return [
             row
             for row in self.rows(PinRow)
-            if row.package == package
+            if row.package in (package, family and family.name)
             and fnmatchcase(platform, row.platform)
             and admits(row.releases, release)
         ]

@@ -6,7 +6,9 @@ from functools import lru_cache
 from itertools import starmap
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 EXAMPLE = "torch==2.9.1"
 _AFTER_NAME = re.compile(r"[^\w.-]")
@@ -61,5 +63,10 @@ def merged(requirements: Iterable[Requirement]) -> tuple[str, ...]:
         known = found.setdefault(requirement.name, Requirement(without_marker(requirement)))
         known.extras = known.extras | requirement.extras
         known.url = known.url or requirement.url
-        known.specifier &= requirement.specifier
+        known.specifier = _with_one_ceiling(known.specifier & requirement.specifier)
     return tuple(map(without_marker, found.values()))
+
+
+def _with_one_ceiling(limits: SpecifierSet) -> SpecifierSet:
+    ceilings = sorted((s for s in limits if s.operator == "<"), key=lambda s: Version(s.version))
+    return SpecifierSet([*ceilings[:1], *(s for s in limits if s.operator != "<")])

@@ -44,6 +44,7 @@ TWINS = {
         "since the APIs are compatible, accepting this combination"
     ),
     "module-not-loaded": 'The following module(s) are unknown: "blast/2.3.0"',
+    "tensorflow-refuses-numpy-2-6": "attributes of the function: __name__, _tf_api_names",
     "numpy-name-removed": "DeprecationWarning: `np.row_stack` is deprecated in NumPy 2.0",
     "checkpoint-of-other-torch": "FutureWarning: You are using `torch.load` with `weights_only`",
     "glibc-newer-than-toolkit": 'math_functions.h(2601): note: previous function "cospi"',

@@ -30,7 +30,8 @@ kernel = runpy.run_path(sys.argv[1])["numba_kernel"]
 kernel.__globals__["cuda"] = numba.cuda
 print(numba.cuda.compile_ptx(kernel, (numba.float32[:],), cc=(8, 0))[0])
 """
-CPU_BUILDS = ("3.12", "jax==0.12.2", "tensorflow-cpu==2.22.0", "onnxruntime==1.32.0")
+# This TensorFlow does not import beside NumPy 2.6.
+CPU_BUILDS = ("3.12", "jax==0.12.2", "tensorflow-cpu==2.22.0", "numpy<2.6", "onnxruntime==1.32.0")
 # This numba-cuda calls a function that NumPy 2.5 has dropped.
 CUDA_BUILDS = (
     "3.12",
