@@ -86,7 +86,7 @@ def mending_for(
         added=tuple(
             pin
             for pin in needed
-            if name_in(pin) in matrix.limited_packages or matrix.describes(name_in(pin))
+            if name_in(pin) in matrix.pinned_packages or matrix.describes(name_in(pin))
             if name_in(pin) not in direct
         ),
         old_pages=tuple(old_pages),

@@ -166,21 +166,26 @@ class Matrix(Tables):
         return re.fullmatch(self.library_family.pattern, package) is not None
 
     @cached_property
+    def pinned_packages(self) -> frozenset[str]:
+        """The ordinary packages that some release limits without saying so in its metadata."""
+        return frozenset(re.split(r"[^a-z0-9-]", row.requirement)[0] for row in self.rows(PinRow))
+
+    @cached_property
     def limited_packages(self) -> frozenset[str]:
-        """The ordinary packages, such as NumPy, whose version some build limits."""
-        pinned = (re.split(r"[^a-z0-9-]", row.requirement)[0] for row in self.rows(PinRow))
-        return frozenset([*pinned, *(name for f in self.families for name in f.compiled_against)])
+        """The ordinary packages, such as NumPy, whose limits are judged without an index."""
+        watched = self.pinned_packages & {name for f in self.families for name in f.watches}
+        return watched | {name for f in self.families for name in f.compiled_against}
 
     @cached_property
     def tracked(self) -> re.Pattern[str]:
         """Matches the name of each package whose installed version a rule may ask about."""
-        watched = (name for family in self.families for name in family.watches)
+        watched = (name for f in self.families for name in (*f.watches, *f.compiled_against))
         patterns = [family.pattern for family in self.all_families]
         patterns += [family.parts for family in self.families if family.parts]
         patterns += [row.members for row in self.rows(SharedFolderRow)]
         patterns += [
             self.library_wheels.related,
-            *map(re.escape, sorted({*self.limited_packages, *watched})),
+            *map(re.escape, sorted({*self.pinned_packages, *watched})),
         ]
         return re.compile("|".join(f"(?:{pattern})" for pattern in patterns))
 

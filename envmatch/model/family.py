@@ -142,7 +142,8 @@ class Family(_Section, frozen=True, kw_only=True, eq=False):
     compiled_against: dict[str, str] = {}
     """Other packages whose major version is part of its binary interface, with a finding code."""
     watches: tuple[str, ...] = ()
-    """Other packages whose installed version matters to it."""
+    """Other packages whose installed version matters to it. Where one also has a row in `pins`,
+    the data is taken to hold every limit on it, and a request for it needs no index."""
 
     provides_libraries: bool = False
     """Whether it brings CUDA's libraries as wheels, and loads them for others."""

@@ -99,10 +99,11 @@ def test_three_faults_and_one_repair(envmatch, python, simulate):
     real.run(python, "-c", "import torch, faster_whisper, jax, jax_cuda13_plugin, onnxruntime")
 
 
-@pytest.mark.parametrize("asked", ["jax[cuda12]", "tensorflow[and-cuda]"])
+@pytest.mark.parametrize("asked", ["jax[cuda12]", "tensorflow[and-cuda] numpy<2.6"])
 def test_a_framework_as_its_makers_install_it(envmatch, python, simulate, asked):
     simulate("A100")
-    add(python, asked)
+    add(python, *asked.split())
+    real.run(python, "-c", f"import {asked.partition('[')[0]}")
 
     result = envmatch("doctor")
 

@@ -83,6 +83,14 @@ def test_the_last_tensorflow_for_a_gpu_on_windows_comes_with_numpy_1(matrix):
     assert plan_for(matrix, "tensorflow==2.10.1", **options).pins == ("numpy<2",)
 
 
+@pytest.mark.parametrize(("name", "version"), [("setuptools", "69.5.1"), ("protobuf", "3.20.3")])
+def test_a_package_with_a_pin_may_still_need_the_index(matrix, name, version):
+    """torch 2.14.1 requires setuptools>=77.0.3, which only its metadata says."""
+    request = Request(requirements=("torch==2.14.1", f"{name}=={version}"))
+
+    assert resolve(request, machine("8.0"), matrix).plan.unchecked == (name,)
+
+
 def test_only_the_lowest_ceiling_is_written():
     needs = map(Requirement, ["numpy<2", "numpy>=1.17,<1.24", "pillow<9"])
 
