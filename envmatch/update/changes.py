@@ -58,7 +58,8 @@ def change_of(row: Row, matrix: Matrix) -> Change | None:
 def with_rows(matrix: Matrix, rows: Sequence[Row], version: str) -> Matrix:
     """Return the matrix with these rows in its overlay. Refuses rows that make it less sound."""
     updated = overlaid(matrix, rows, version)
-    if (problems := set(problems_of(updated))) and (new := problems - set(problems_of(matrix))):
+    problems = set(problems_of(updated)) if rows else set()
+    if problems and (new := problems - set(problems_of(matrix))):
         raise InputError(
             f"the updated compatibility data would not be valid: {'; '.join(sorted(new)[:3])}"
         )
