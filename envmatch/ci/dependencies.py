@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator
-from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -17,6 +16,7 @@ from envmatch.closure.uv import NoSolution, Uv
 from envmatch.index.client import Unreadable
 from envmatch.index.settings import index_settings
 from envmatch.matrix import Matrix
+from envmatch.matrix.caching import cached_per_matrix
 from envmatch.model.codec import to_builtins
 from envmatch.model.findings import Evidence, Finding, Location
 from envmatch.model.markers import applies
@@ -78,7 +78,7 @@ def _needs_on_families(closed: ClosedSet, matrix: Matrix) -> Iterator[str]:
         yield from map(without_marker, on_families(build.requires, matrix))
 
 
-@lru_cache(maxsize=256)
+@cached_per_matrix(maxsize=256)
 def _closed(
     requirements: tuple[str, ...], limits: tuple[str, ...], machine: bytes, matrix: Matrix
 ) -> ClosedSet:

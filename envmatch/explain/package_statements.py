@@ -1,12 +1,12 @@
 """The ways in which programs state which packages are installed, for the families in the data."""
 
 import re
-from functools import lru_cache
 
 from msgspec import Struct
 
 from envmatch.explain.statements import CUDA, CUDA_NUMBER, VERSION, Statements, stated_by
 from envmatch.matrix import Matrix
+from envmatch.matrix.caching import cached_per_matrix
 from envmatch.signatures.patterns import any_of
 
 # This source quotes `__version__`, which says nothing about the installer.
@@ -36,7 +36,7 @@ class PackageStatements(Struct, frozen=True):
         return tuple(each for statements in self.traits.values() for each in statements)
 
 
-@lru_cache(maxsize=4)
+@cached_per_matrix(maxsize=1)
 def package_statements(matrix: Matrix) -> PackageStatements:
     families, limited = matrix.families, sorted(matrix.limited_packages)
     known = {name for family in families for name in (family.name, *matrix.distributions(family))}

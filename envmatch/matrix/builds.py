@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
-from functools import lru_cache, reduce
+from functools import reduce
 from operator import and_
 
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envmatch.matrix import Matrix
+from envmatch.matrix.caching import cached_per_matrix
 from envmatch.matrix.provided import brought_by, completed
 from envmatch.matrix.rows import (
     AmdCodeRow,
@@ -35,14 +36,14 @@ from envmatch.model.versions import admits, public, release_of
 CPU = "cpu"
 
 
-@lru_cache(maxsize=1024)
+@cached_per_matrix(maxsize=1024)
 def published_builds(package: str, platform: str, matrix: Matrix) -> tuple[Build, ...]:
     """Return every listed build of a distribution for a platform, withdrawn ones too."""
     releases = releases_on(package, platform, matrix)
     return tuple(b for r in releases for b in release_builds(package, r, platform, matrix))
 
 
-@lru_cache(maxsize=1024)
+@cached_per_matrix(maxsize=1024)
 def releases_on(
     package: str, platform: str, matrix: Matrix, series: str = ""
 ) -> dict[Version, list[WheelRow]]:
@@ -52,7 +53,7 @@ def releases_on(
     return found
 
 
-@lru_cache(maxsize=16384)
+@cached_per_matrix(maxsize=16384)
 def release_builds(
     package: str, release: Version, platform: str, matrix: Matrix, alone: bool = False
 ) -> tuple[Build, ...]:

@@ -3,8 +3,8 @@
 import contextlib
 import re
 from fnmatch import fnmatchcase
-from functools import lru_cache
 
+from envmatch.matrix.caching import cached_per_matrix
 from envmatch.matrix.lookup import Matrix
 from envmatch.matrix.rows import CloudInstanceRow, GpuPlatformRow, GpuRow
 from envmatch.model.versions import Capability
@@ -66,7 +66,7 @@ def name_of(pci_id: str, matrix: Matrix) -> str | None:
     return next((row.name for row in matrix.rows(GpuRow) if pci_id in row.pci_ids), None)
 
 
-@lru_cache(maxsize=256)
+@cached_per_matrix(maxsize=256)
 def matching_gpus(text: str, matrix: Matrix) -> list[GpuRow]:
     """The rows of that name; failing that, those whose names hold all its words."""
     rows = [(row, words_of(row.name)) for row in matrix.rows(GpuRow)]

@@ -1,11 +1,10 @@
 """Which JetPack a Jetson has, and the wheels that were made for it."""
 
-from functools import lru_cache
-
 from packaging.version import Version
 
 from envmatch.matrix import Matrix
 from envmatch.matrix.builds import base_of
+from envmatch.matrix.caching import cached_per_matrix
 from envmatch.matrix.rows import IntegratedRow, JetsonWheelsRow, Row
 from envmatch.matrix.store import bundled_rows
 from envmatch.model.accelerator import Accelerator
@@ -69,7 +68,7 @@ def jetson_builds(family: Family, snapshot: Snapshot, matrix: Matrix) -> tuple[B
     return _builds(family, jetpack, matrix) if jetpack else ()
 
 
-@lru_cache(maxsize=64)
+@cached_per_matrix(maxsize=64)
 def _builds(family: Family, jetpack: JetpackRow, matrix: Matrix) -> tuple[Build, ...]:
     return tuple(
         Build(

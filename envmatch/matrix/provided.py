@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from functools import lru_cache
 
 from packaging.version import Version
 
 from envmatch.matrix import Matrix
+from envmatch.matrix.caching import cached_per_matrix
 from envmatch.matrix.rows import BroughtLibrariesRow, BroughtVersionRow, WheelRow
 from envmatch.model.build import Origin, Provided
 from envmatch.model.versions import admits, parse_version
@@ -49,7 +49,7 @@ def completed(
     return tuple(found.values())
 
 
-@lru_cache(maxsize=256)
+@cached_per_matrix(maxsize=256)
 def _brought(
     package: str, variant: str, matrix: Matrix
 ) -> tuple[list[BroughtLibrariesRow], list[BroughtVersionRow]]:

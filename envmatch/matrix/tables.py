@@ -61,6 +61,8 @@ class Tables:
         self.overlay = overlay
         self.warning = warning
         """Why the stored updates were set aside."""
+        self.caches: dict[object, Any] = {}
+        """By function: see `cached_per_matrix`."""
         self._rows: dict[object, Any] = {}
         self._indexes: dict[object, Any] = {}
         for name in self._asked_often:

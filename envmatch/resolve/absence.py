@@ -1,7 +1,6 @@
 """Whether having no wheel is a fact, or only a gap in the data."""
 
 from collections import defaultdict
-from functools import lru_cache
 
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
@@ -9,6 +8,7 @@ from packaging.version import Version
 
 from envmatch.matrix import Matrix
 from envmatch.matrix.builds import published_builds
+from envmatch.matrix.caching import cached_per_matrix
 from envmatch.matrix.rows import WheelRow
 from envmatch.model.accelerator import accelerator_of
 from envmatch.model.build import PYPI, Build
@@ -38,7 +38,7 @@ def shown(name: str, specifier: SpecifierSet) -> str:
     return f"{name} {text.lstrip('=')}" if pinned(specifier) and "," not in text else name + text
 
 
-@lru_cache(maxsize=64)
+@cached_per_matrix(maxsize=64)
 def releases(name: str, matrix: Matrix) -> dict[Version, list[WheelRow]]:
     """From the oldest to the newest."""
     found = defaultdict(list)
@@ -60,7 +60,7 @@ def fully_listed(name: str, release: Version, matrix: Matrix) -> bool:
     return bool(rows) and all(row.basis in ("index-listing", "measured") for row in rows)
 
 
-@lru_cache(maxsize=256)
+@cached_per_matrix(maxsize=256)
 def retired(variant: str, matrix: Matrix) -> bool:
     """Whether PyTorch had moved past a CUDA version by the last release that is fully listed."""
     name = matrix.default_family.name

@@ -1,7 +1,6 @@
 """A set of package indexes, and the wheels that it offers."""
 
 import re
-from functools import lru_cache
 
 from msgspec import Struct
 from packaging.specifiers import SpecifierSet
@@ -9,6 +8,7 @@ from packaging.version import Version
 
 from envmatch.matrix import Matrix
 from envmatch.matrix.builds import published_builds
+from envmatch.matrix.caching import cached_per_matrix
 from envmatch.matrix.jetson import jetpacks, jetson_builds
 from envmatch.model.accelerator import accelerator_of
 from envmatch.model.build import PYPI, Build
@@ -68,7 +68,7 @@ def _on_jetson_indexes(name: str, indexes: Indexes, matrix: Matrix) -> list[Buil
     ]
 
 
-@lru_cache(maxsize=4096)
+@cached_per_matrix(maxsize=4096)
 def offered(
     name: str, specifier: SpecifierSet, indexes: Indexes, platform: str, matrix: Matrix
 ) -> tuple[Build, ...]:

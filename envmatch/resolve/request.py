@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from envmatch.checks.environment.extensions import needed_cuda_major
 from envmatch.matrix import Matrix
+from envmatch.matrix.caching import cached_per_matrix
 from envmatch.matrix.installed import installed_packages
 from envmatch.model.build import Build
 from envmatch.model.family import Family
@@ -179,7 +179,7 @@ def demands_of(request: Request, snapshot: Snapshot, matrix: Matrix, installed: 
     )
 
 
-@lru_cache(maxsize=4096)
+@cached_per_matrix(maxsize=4096)
 def on_families(requires: tuple[str, ...], matrix: Matrix) -> list[Requirement]:
     """Return those of a build's requirements that the chooser has to meet."""
     needs = parse_all(text for text in requires if matrix.family_of(name_in(text)))

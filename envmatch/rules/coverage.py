@@ -1,11 +1,11 @@
 """When compiled GPU code runs on a GPU."""
 
-from functools import lru_cache
 from typing import Literal
 
 from packaging.version import Version
 
 from envmatch.matrix import Matrix
+from envmatch.matrix.caching import cached_per_matrix
 from envmatch.matrix.rows import FamilyTargetRow, IntegratedRow
 from envmatch.model.snapshot import Kernels
 from envmatch.model.versions import Capability
@@ -13,7 +13,7 @@ from envmatch.model.versions import Capability
 Coverage = Literal["native", "ptx", "none"]
 
 
-@lru_cache(maxsize=16384)
+@cached_per_matrix(maxsize=16384)
 def coverage(kernels: Kernels, gpu: Capability, cuda: Version | None, matrix: Matrix) -> Coverage:
     """`cuda` is the toolkit that compiled the code, where that is known."""
     if any(_sass_runs(target, gpu, cuda, matrix) for target in kernels.sass):

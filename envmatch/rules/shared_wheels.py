@@ -1,10 +1,10 @@
 """Can the library wheels of several builds, and those that the user pins, lie side by side?"""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from itertools import islice
 
 from envmatch.matrix import Matrix
+from envmatch.matrix.caching import cached_per_matrix
 from envmatch.matrix.rows import RequirementsRow, SonamesRow
 from envmatch.model.build import Build, about
 from envmatch.model.findings import Finding
@@ -32,7 +32,7 @@ def owners_of(build: Build, matrix: Matrix) -> dict[str, str]:
     return _owners(wheels_of(build, matrix), matrix)
 
 
-@lru_cache(maxsize=4096)
+@cached_per_matrix(maxsize=4096)
 def _owners(requires: tuple[str, ...], matrix: Matrix) -> dict[str, str]:
     names = [name for name in map(name_in, requires) if matrix.is_library_wheel(name)]
     for bundle in parse_all(t for t in requires if name_in(t) == matrix.library_wheels.bundle):
@@ -81,7 +81,7 @@ def pinned_for_another(build: Build, pins: Iterable[str], matrix: Matrix) -> Fin
     return None
 
 
-@lru_cache(maxsize=16)
+@cached_per_matrix(maxsize=16)
 def _variants_requiring(package: str, matrix: Matrix) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
     for row in matrix.of_package(RequirementsRow, package, None):

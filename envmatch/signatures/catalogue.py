@@ -1,7 +1,7 @@
 """Loading data/signatures and data/codes.toml."""
 
 import re
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envmatch.matrix import Matrix
+from envmatch.matrix.caching import cached_per_matrix
 from envmatch.matrix.rows import CudaErrorRow
 from envmatch.matrix.store import FAMILIES, bundled_folder
 from envmatch.model.findings import Fix, Severity
@@ -112,7 +113,7 @@ class _File(Struct, forbid_unknown_fields=True):
     clues: dict[str, tuple[str, ...]] = {}
 
 
-@lru_cache(maxsize=4)
+@cached_per_matrix(maxsize=1)
 def load_catalogue(matrix: Matrix) -> Catalogue:
     signatures: list[Signature] = []
     clues: dict[str, tuple[Pattern, ...]] = {}
