@@ -1,4 +1,5 @@
 import ctypes
+import gc
 import json
 import os
 import subprocess
@@ -21,6 +22,8 @@ from tests.support.systems import LINUX, WINDOWS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# At its default pace, the collector takes a tenth of the first tier's time.
+gc.set_threshold(200_000)
 
 ROOT = Path(__file__).parent.parent
 _SMALL_SHM = ("shm-too-small", "warning")
