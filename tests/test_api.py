@@ -32,12 +32,16 @@ def test_bad_input_raises_one_exception():
         api.describe(api.Target(gpus=("Voodoo 2",)))
 
 
+LOG = (
+    "NVIDIA GeForce RTX 3090 with CUDA capability sm_86 is not compatible with the current "
+    "PyTorch installation."
+)
 CALLS = {
     "describe": lambda matrix: api.describe(api.Target(gpus=("H100",)), matrix=matrix),
     "resolve": lambda matrix: api.resolve(["vllm", "cupy"], machine("9.0"), matrix=matrix),
     "refuse": lambda matrix: api.resolve(["torch>=2"], machine("3.5"), matrix=matrix),
     "doctor": lambda matrix: api.doctor(machine("7.0", packages=["torch==2.14.1"]), matrix=matrix),
-    "explain": lambda matrix: api.explain("CUDA error: no kernel image", matrix=matrix),
+    "explain": lambda matrix: api.explain(LOG, matrix=matrix),
 }
 
 
